@@ -1,15 +1,13 @@
 """What the numba simulators share: cached compilation, and one random stream per episode."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled(function: Function, **options: Any) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """`numba.njit`, cached on disk.
 
     numba renews a cached function when its own file changes, but not when a function or constant that it takes

@@ -249,7 +249,7 @@ def test_misuse_is_named_and_costs_no_game(env, machine):
 @pytest.mark.parametrize(
     ("removed", "message", "is_installed"),
     [
-        ("site/smac", "smac is not installed. Run: pip install git", False),
+        ("site/smac", "smac is not installed. Run: pip install .* git", False),
         ("site/smac/__init__.py", "smac is not installed", False),
         ("site/smac/env", "not oxwhirl's .* pip uninstall smac", False),
         ("game", "StarCraft II is not in .*game. .* SC2PATH", False),
@@ -271,7 +271,7 @@ def test_a_missing_part_is_named(machine, monkeypatch, removed, message, is_inst
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("raise TypeError('Descriptors cannot be created directly.\\nMore.')", "protobuf.* below 3.21. Run: pip"),
+        ("raise TypeError('Descriptors cannot be created directly.\\nMore.')", "Unset PROTOCOL_BUFFERS_PYTHON"),
         ("import no_pysc2", r"failed to load \(ModuleNotFoundError: No module named 'no_pysc2'\)"),
         ("def StarCraft2Env(map_name, **options): {}[map_name]", "no entry for the map 3m"),
         (

@@ -28,7 +28,7 @@ class Trace:
     cooldown: np.ndarray  # [E, T + 1, N], in game loops
 
     @staticmethod
-    def of(states: np.ndarray) -> "Trace":
+    def of(states: np.ndarray) -> Trace:
         position, _, _, features = entities(MAP, states.reshape(-1, states.shape[-1]))
         return Trace(
             position=(position.reshape(*states.shape[:2], -1, 2).astype(float) * GRID).round() / GRID,
@@ -54,7 +54,7 @@ class Recordings:
     actions: np.ndarray  # [E, T, N]; -1 after the end
 
     @staticmethod
-    def load(path: Path) -> "Recordings":
+    def load(path: Path) -> Recordings:
         arrays = read_arrays(path)
         states, actions = arrays.get("states", np.zeros(0)), arrays.get("actions", np.zeros(0))
         if actions.ndim != 3 or states.shape != (len(actions), actions.shape[1] + 1, layout_of(MAP).state_dim):

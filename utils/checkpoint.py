@@ -50,7 +50,7 @@ def load(path: Path, device: torch.device) -> dict[str, Any]:
             raise pickle.UnpicklingError
     except torch.OutOfMemoryError:
         raise UsageError(f"{path} does not fit in the GPU's memory. Leave out --cuda.") from None
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
+    except zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError:
         raise UsageError(
             f"{path} is damaged, and has been left as it is. Restore it from a copy, or start anew in another folder."
         ) from None

@@ -84,7 +84,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     try:
         config = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise UsageError(f"{folder} is not a run's folder: it has no config.json.") from None
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}.") from None

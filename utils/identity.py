@@ -35,7 +35,7 @@ def changed_parts(old: Path, new: Path) -> str:
     """Where two scripts differ, such as " in Mixer, losses"; nothing if either cannot be read."""
     try:
         before, after = (set(definitions(script.read_text(encoding="utf-8-sig"))) for script in (old, new))
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return ""
     names = sorted({name for name, _ in before ^ after})
     return f" in {', '.join(names)}" if names else ""

@@ -74,8 +74,8 @@ class StarCraft(Env):
         worker.send("describe")
         reply = worker.receive()
         error = reply.get("error", "")
-        if "Descriptors cannot" in error or "protobuf" in error:
-            return f"smac cannot load with this protobuf: it needs one below 3.21. Run: {INSTALL_SMAC}"
+        if "Descriptors cannot" in error:
+            return "smac needs protobuf's pure Python parser. Unset PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION."
         if error.startswith("KeyError"):
             return f"smac has no entry for the map {self.spec.env_id}. Add one to its smac_maps.py."
         if error:

@@ -7,8 +7,11 @@ import platform
 import re
 from pathlib import Path
 
-# Without the two bounds, pip may lower protobuf for smac and leave a TensorBoard that needs a newer one.
-INSTALL_SMAC = 'pip install git+https://github.com/oxwhirl/smac.git "tensorboard<2.21" "setuptools<81"'
+# smac and pysc2 ask for pygame, which has no build for Python 3.14, and for a protobuf that TensorBoard refuses.
+INSTALL_SMAC = (
+    "pip install s2clientprotocol portpicker websocket-client && "
+    "pip install --no-deps pysc2==4.0.0 git+https://github.com/oxwhirl/smac.git"
+)
 
 
 def missing() -> str | None:

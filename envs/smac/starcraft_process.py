@@ -38,7 +38,7 @@ class Worker:
     def receive(self) -> dict[str, Any]:
         try:
             reply = pickle.load(self._replies)
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             reply = {"error": "its worker process died"}
         self.busy = False
         return reply
