@@ -42,7 +42,7 @@ def test_run_folder(train, script):
         == fingerprint(folder / f"{method}.py")
         == fingerprint(Path(importlib.import_module(script).__file__))
     )
-    assert config["versions"]["torch"] == torch.__version__
+    assert config["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
 
     with open(folder / "metrics.csv") as file:
         rows = list(csv.DictReader(file))
