@@ -39,13 +39,16 @@ def choose_device(cuda: bool, threads: int, bf16: bool) -> tuple[torch.device, t
 class Heap:
     """Batches of changing sizes leave gaps in the heap, which glibc is slow to refill: 1 GB of them on MMM2."""
 
-    SLACK = 400 * 2**20  # more than an update on MMM2 needs, so that most updates find their pages still there
+    SLACK = 300 * 2**20
 
     def __init__(self) -> None:
         self.process = psutil.Process()
-        self.in_use = self.process.memory_info().rss
+        self.needed = 0  # the process's size after the first update since a trim
 
     def trim_if_grown(self) -> None:
-        if GLIBC and self.process.memory_info().rss > self.in_use + self.SLACK:
+        """Call after each update. Pages that the next one would only have to fault in again do not count as growth."""
+        size = self.process.memory_info().rss
+        self.needed = self.needed or size
+        if GLIBC and size > self.needed + self.SLACK:
             GLIBC.malloc_trim(0)
-            self.in_use = self.process.memory_info().rss
+            self.needed = 0
