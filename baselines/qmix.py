@@ -67,7 +67,7 @@ class Args:
     target_interval: Count = 64  # episodes between moves of the target networks
     tau: Fraction = 1.0  # how far they move towards the online ones; 1 copies them
     optimizer: Literal["adam", "rmsprop"] = "adam"  # for all the networks together
-    learning_rate: Positive = 1e-3  # of that optimiser
+    learning_rate: Positive = 2e-3  # of that optimiser
     max_grad_norm: Positive = 10.0  # over all the networks together
     gamma: Fraction = 0.99  # discount per step
     td_lambda: Fraction = 0.6  # how far targets look ahead: 0 is one step, 1 the whole episode
