@@ -30,6 +30,7 @@ METRICS = {
     "train_return": "sampled training return",
 }
 COLOURS = (*mpl.color_sequences["tab10"], *mpl.color_sequences["tab20b"][::2])
+STYLE: Any = {"text.parse_math": False, "font.size": 9}
 
 
 @dataclass
@@ -148,9 +149,9 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
         csv.writer(file, lineterminator="\n").writerows([list(rows[0]), *(map(inert, row.values()) for row in rows)])
 
 
-@mpl.rc_context({"text.parse_math": False, "font.size": 9})
-def plot(args: Args) -> list[dict[str, Any]]:
-    groups = group(find_runs(args.folders), args.accept_code_change)
+@mpl.rc_context(STYLE)
+def chart(groups: list[Group], args: Args) -> tuple[Figure, list[dict[str, Any]]]:
+    """One panel for each task, and a row of the table for each curve."""
     labels = list(dict.fromkeys(each.label for each in groups))
     groups = [each._replace(runs=[run for run in each.runs if run.rows]) for each in groups]
     tasks = list(dict.fromkeys(each.task for each in groups if each.runs))
@@ -171,7 +172,12 @@ def plot(args: Args) -> list[dict[str, Any]]:
         axes.legend(loc="upper left", bbox_to_anchor=(0, -0.14), frameon=False)
     smoothing = f" Each point averages {args.smooth} tests." if args.smooth > 1 else ""
     figure.supxlabel(f"Means over seeds, with 95% Student's t intervals.{smoothing}", size=8)
+    return figure, rows
 
+
+@mpl.rc_context(STYLE)
+def plot(args: Args) -> list[dict[str, Any]]:
+    figure, rows = chart(group(find_runs(args.folders), args.accept_code_change), args)
     out = (args.out or args.folders[0] / "results").expanduser()
     out = out / "results" if out.is_dir() and args.out else out
     out = out.with_suffix("") if out.suffix in (".png", ".pdf", ".md", ".csv") else out
