@@ -14,7 +14,8 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from . import checkpoint, display, folder, identity
-from .device import Heap, choose_device
+from .device import choose_device
+from .heap import Heap
 from .options import UsageError, check_ranges
 from .stopping import StopRequest
 
@@ -48,6 +49,7 @@ class Run:
     def __enter__(self) -> Self:
         with ExitStack() as resources:
             resources.enter_context(closing(self.env))
+            resources.callback(self._heap.release)
             check_ranges(self.args)
             self.device, self.dtype, self._device_line = choose_device(self.args.cuda, self.args.threads, self._bf16)
             self._reseed(WEIGHTS)
@@ -104,7 +106,9 @@ class Run:
     def updating(self) -> Iterator[None]:
         """Time updates, sampling included."""
         start = time.perf_counter()
+        self._heap.release()
         yield
+        self._heap.after_update()
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         self.update_seconds += time.perf_counter() - start
@@ -119,7 +123,6 @@ class Run:
         self.replayed_steps += replayed_steps
         self._sums = {name: self._sums.get(name, 0) + value.detach().float() for name, value in figures.items()}
         self._logged += 1
-        self._heap.trim_if_grown()
 
     def test_due(self) -> bool:
         return self._on_schedule(self.step, self.rows) or self.step >= self.args.total_timesteps
