@@ -159,27 +159,29 @@ def verdict(gaps: list[tuple[float, float] | None]) -> str:
 
 def claim_row(claim: Claim) -> list[str]:
     name = claim.experiment
-    gaps = [
-        gap_interval(scores(name, row, task), scores(name, rival, task) if isinstance(rival, str) else rival)
+    sides = [
+        (scores(name, row, task), scores(name, rival, task) if isinstance(rival, str) else rival)
         for task, row, rival in claim.comparisons
     ]
-    known = [gap for gap in gaps if gap]
-    if not known:
-        evidence = "too few runs"
+    gaps = [gap_interval(*each) for each in sides]
+    leads = [float(np.mean(ours) - np.mean(rival)) for ours, rival in sides if ours and rival != []]
+    if not leads:
+        evidence = "not run"
     elif len(gaps) == 1:
-        evidence = "ahead by " + " to ".join(number(end, name, claim.comparisons[0][0], "+") for end in known[0])
+        lead, *ends = (number(value, name, claim.comparisons[0][0], "+") for value in [*leads, *(gaps[0] or ())])
+        evidence = f"a gap of {lead} ({' to '.join(ends) or 'one seed'})"
     else:
-        ahead, behind = sum(low > 0 for low, _ in known), sum(high < 0 for _, high in known)
-        evidence = f"of {len(gaps)} comparisons, {len(known)} run: {ahead} ahead, {behind} behind"
+        ahead, sure = sum(lead > 0 for lead in leads), sum(gap[0] > 0 for gap in gaps if gap)
+        evidence = f"{len(leads)} of {len(gaps)} comparisons run: ahead in {ahead}, beyond the interval in {sure}"
     return [claim.text, verdict(gaps), evidence]
 
 
-def solved_row(run: Result) -> list[str]:
+def solved_row(row: str, run: Result) -> list[str]:
     """When the mean of five tests first reaches 85%."""
     wins = plot.smoothed(run, "test_win_rate", 5)
-    first = next((row for row, mean in zip(run.rows, wins, strict=True) if mean >= 0.85), None)
+    first = next((test for test, mean in zip(run.rows, wins, strict=True) if mean >= 0.85), None)
     when = f"{first['step'] / 1e6:.2f}M steps, {first['seconds'] / 60:.0f} min" if first else "never"
-    return [str(run.seed), when, f"{100 * wins[-1]:.0f}"]
+    return [styled(row), str(run.seed), when, f"{100 * wins[-1]:.0f}"]
 
 
 def block(request: str) -> str:
@@ -188,8 +190,8 @@ def block(request: str) -> str:
         rows = ([styled(row), column_name(name, task), cell_text(name, row, task)] for name, row, task in HEADLINE)
         return markdown(["Method", "Task", "Score"], *rows)
     if request == "solved":
-        runs = cells("mmm2")["QRelation", "MMM2"].runs
-        return markdown(["Seed", "First wins 85%", "Wins at the end, %"], *map(solved_row, runs))
+        rows = (solved_row(row, run) for (row, _), cell in cells("mmm2").items() for run in cell.runs)
+        return markdown(["Method", "Seed", "First wins 85%", "Wins at the end, %"], *rows)
     if request == "claims":
         return markdown(["Claim", "Verdict", "Evidence"], *map(claim_row, CLAIMS))
     return "\n".join([table(request), "", "```sh", *commands(request), "```"])

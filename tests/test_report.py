@@ -6,7 +6,7 @@ import pytest
 import tyro
 
 from docs import report
-from docs.experiments import EXPERIMENTS
+from docs.experiments import EXPERIMENTS, Claim
 from tools import sweep
 from utils import UsageError
 from utils.folder import COLUMNS, write_config, write_metrics
@@ -56,3 +56,20 @@ def test_gaps_and_verdicts():
     assert [report.verdict([ahead, other]) for other in (ahead, behind, level, unknown)] == [
         "held", "not held", "undecided", "undecided",
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("rivals", "verdict", "evidence"),
+    [
+        (["absent"], "undecided", "not run"),
+        (["weak"], "held", "a gap of +30 (+7 to +53)"),
+        (["lone"], "undecided", "a gap of -10 (one seed)"),
+        ([0.8], "not held", "a gap of -30 (-55 to -5)"),
+        (["weak", "lone", "absent", 0.4], "undecided", "3 of 4 comparisons run: ahead in 2, beyond the interval in 1"),
+    ],
+)
+def test_a_claims_evidence(monkeypatch, rivals, verdict, evidence):
+    wins = {"ours": [0.4, 0.5, 0.6], "weak": [0.1, 0.2, 0.3], "lone": [0.6], "absent": []}
+    monkeypatch.setattr(report, "scores", lambda _, row, __: wins[row])
+    claim = Claim("", "mmm2", [("MMM2", "ours", rival) for rival in rivals])
+    assert report.claim_row(claim)[1:] == [verdict, evidence]
