@@ -61,6 +61,7 @@ CW = "--weighting cw"
 LOSSES = ("--lambda-gnn 0", "--lambda-gnn 0 --lambda-a 0.01", "--lambda-a 0.01")
 LAYERS = ("--layers static", "--layers dynamic", "--layers none")
 PUBLISHED_SETTINGS = (
+    "--updates-per-episode 1",
     "--td-lambda 0",
     "--optimizer rmsprop --learning-rate 0.0005",
     "--target-interval 200",
