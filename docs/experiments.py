@@ -176,12 +176,8 @@ EXPERIMENTS = {
 }
 
 HEADLINE = [  # the README's cells: experiment, row and task
-    ("mmm2", "QRelation", "MMM2"),
-    ("mmm2", "QMIX", "MMM2"),
-    ("marc", "MARC", LBF_10),
-    ("marc", "MARC --relations none", LBF_10),
-    ("marc-early", "MARC", LBF_15),
-    ("marc-early", "MARC", WOLFPACK),
+    *(("mmm2", row, "MMM2") for row in ("QRelation", "QRelation --layers none", "QMIX")),
+    *(("marc", row, task) for task in GRIDS for row in ("MARC", "MAAC")),
 ]
 
 
